@@ -30,12 +30,13 @@ from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from functools import cache, partial
 from http.client import HTTPConnection, HTTPResponse, IncompleteRead
+from typing import Any, TextIO
 from urllib.error import HTTPError, URLError
 from urllib.request import HTTPRedirectHandler, HTTPSHandler, Request, build_opener
 
 __version__ = "1.0.0"
 
-type JSONObject = dict[str, object]
+type JSONObject = dict[str, Any]
 type Listener = Callable[[JSONObject], object]
 
 # --- Policy and schema ---------------------------------------------------------------------------
@@ -43,10 +44,8 @@ type Listener = Callable[[JSONObject], object]
 # What is particular to GitHub. For another API, change this block and validate_response.
 ALLOWED_REPOSITORIES = frozenset({"psf/requests", "python/cpython"})
 TOOL_NAME = "get_default_branch"
-TOOL_DESCRIPTION = (
-    "Read the default branch of an allowlisted public GitHub repository. Returns a JSON report. "
-    'If its status is "stopped", there is no answer: follow next_action, and do not guess.'
-)
+_PURPOSE = "Read the default branch of an allowlisted public GitHub repository."
+_ANSWER_KEY = "default_branch"
 API_VERSION = "2026-03-10"
 _HOST = "api.github.com"
 _PATH = "/repos/{}"
@@ -61,6 +60,7 @@ _PASTED_EXTRAS = r"^(https://)?github\.com/|(\.git)?/?$"
 _QUOTA_LEFT, _QUOTA_RESET = "x-ratelimit-remaining", "x-ratelimit-reset"
 _UNKNOWN_WAIT = 60  # GitHub asks for at least a minute when a limit names no wait.
 
+TOOL_DESCRIPTION = f"{_PURPOSE} If it reports an error, follow next_action and do not guess."
 MAX_BYTES = 262_144
 _DAY = 86_400
 
@@ -145,12 +145,12 @@ _STOPS = {
     "REPOSITORY_NOT_ALLOWED": ("fix_input",
         "That repository is not on the allowlist. Use exactly one of: {allowed}."),
     "RATE_OR_PERMISSION_REVIEW": ("retry_later",
-        "GitHub refused the request, for a rate limit or for lack of permission. "
+        f"{_HOST} refused the request, for a rate limit or for lack of permission. "
         "Send nothing for retry_after_seconds, and have a person check access if it lasts."),
     "SERVER_WAIT_REVIEW": ("retry_later",
-        "GitHub has asked for a wait. Call again after retry_after_seconds."),
+        f"{_HOST} has asked for a wait. Call again after retry_after_seconds."),
     "SERVER_UNAVAILABLE": ("retry_later",
-        "GitHub answered with a temporary server error. Try again later."),
+        f"{_HOST} answered with a temporary server error. Try again later."),
     "NETWORK_STOP": ("retry_later",
         f"Could not reach {_HOST}, or its reply broke off. "
         "Check the network connection and any HTTPS_PROXY setting, then try again."),
@@ -160,16 +160,16 @@ _STOPS = {
         "The server's certificate did not verify. Point SSL_CERT_FILE at the roots that you "
         "trust, or on macOS run Python's Install Certificates.command."),
     "REDIRECT_REVIEW": ("ask_human",
-        "GitHub answered with a redirect, which is never followed. "
+        f"{_HOST} answered with a redirect, which is never followed. "
         "If the repository has moved, a person must put its new name on the allowlist."),
     "NOT_FOUND": ("ask_human",
-        "GitHub shows no such repository: it is deleted or private. Review the allowlist."),
+        f"{_HOST} shows no such repository: it is deleted or private. Review the allowlist."),
     "HTTP_STOP": ("ask_human",
-        "GitHub rejected the request; see http_status. For 400 or 410, review API_VERSION."),
+        f"{_HOST} rejected the request; see http_status. For 400 or 410, review API_VERSION."),
     "UNEXPECTED_HTTP_STATUS": ("ask_human",
         "The reply is neither an answer nor an error. Look up its http_status."),
     "CONTENT_TYPE": ("ask_human",
-        "The reply is not labelled as JSON. Check whether a proxy answers in GitHub's place."),
+        "The reply is not labelled as JSON. Check whether a proxy answers in the server's place."),
     "RESPONSE_TOO_LARGE": ("ask_human",
         "The reply is over the size limit. Inspect source_url before raising max_bytes."),
     "INVALID_JSON": ("ask_human",
@@ -505,7 +505,8 @@ class _Hold:
             self.until = max(self.until, time.monotonic() + seconds)
 
     def seconds_left(self) -> int:
-        return max(math.ceil(round(self.until - time.monotonic(), 6)), 0)
+        left = round(self.until - time.monotonic(), 6)  # Or float error could add a whole second.
+        return max(math.ceil(left), 0)
 
 
 class _Run:
@@ -544,22 +545,19 @@ class _Run:
 
     def ask(self) -> str | None:
         """Attempt until there is an ending. The hold comes first: any thread may have set it."""
-        while not self.held():
+        while not (held := self.hold.seconds_left()):
             error = self.attempt()
             if error not in _WORTH_A_RETRY:
                 return error
             if self.wait:
-                break
+                return "SERVER_WAIT_REVIEW"
             pause = self.policy.retry_delay
             if self.attempts == self.policy.max_attempts or pause >= self.budget.left():
                 return error
             self.emit("RETRY", **self.failure(error))
             time.sleep(min(pause, self.budget.left()))  # The listener may have used up some time.
+        self.wait = held
         return "SERVER_WAIT_REVIEW"
-
-    def held(self) -> bool:
-        self.wait = self.hold.seconds_left()
-        return self.wait > 0
 
     def attempt(self) -> str | None:
         self.attempts += 1
@@ -579,7 +577,7 @@ class _Run:
         except ToolStop as stop:
             return str(stop)
         now = datetime.now(UTC).isoformat(timespec="seconds")
-        self.answer = {"default_branch": branch, "retrieved_at_utc": now}
+        self.answer = {_ANSWER_KEY: branch, "retrieved_at_utc": now}
         return None
 
     def emit(self, event: str, **details: object) -> None:
@@ -619,11 +617,11 @@ def _present(**fields: object) -> JSONObject:
 # --- The doors: for a program, for a model, for a person -----------------------------------------
 
 
-def _write(stream: object, text: str) -> bool:
-    """Write text in one piece. Return False if the stream is missing, closed, full or broken."""
+def _write(stream: TextIO, text: str) -> bool:
+    """Write text in one piece. Return False if the stream is None, closed, full or broken."""
     with suppress(AttributeError, OSError, ValueError):
-        stream.write(text)  # type: ignore[attr-defined]
-        stream.flush()  # type: ignore[attr-defined]
+        stream.write(text)
+        stream.flush()
         return True
     return False
 
@@ -669,9 +667,9 @@ def check_answer(answer: object, report: JSONObject) -> str:
     """
     claim = _from_model(answer)
     if report.get("status") == "ok":
-        evidence = {key: report[key] for key in ("repository", "default_branch", "source_url")}
+        evidence = {key: report[key] for key in ("repository", _ANSWER_KEY, "source_url")}
         return "PASS" if claim == evidence else "FAIL"
-    abstains = isinstance(claim, dict) and claim.get("default_branch") is None
+    abstains = isinstance(claim, dict) and claim.get(_ANSWER_KEY) is None
     return "NO_VERDICT" if abstains else "FAIL"
 
 
@@ -690,14 +688,13 @@ exit status:
 def _parser(policy: Policy) -> argparse.ArgumentParser:
     names = sorted(policy.allowed)
     parser = argparse.ArgumentParser(
-        description="Read the default branch of an allowlisted GitHub repository.\n"
-        "One JSON report goes to stdout, and JSON events go to stderr.",
+        description=f"{_PURPOSE}\nOne JSON report goes to stdout, and JSON events go to stderr.",
         epilog=_EPILOG.format(allowed=", ".join(names), example=names[0]),
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,  # Or a stray --l would turn the network on.
     )
     subject = parser.add_mutually_exclusive_group(required=True)
-    subject.add_argument("repository", nargs="?", help="owner/name, or its github.com address")
+    subject.add_argument("repository", nargs="?", help="an allowlisted name, or its web address")
     subject.add_argument("--schema", action="store_true", help="print the input's JSON Schema")
     parser.add_argument("--live-read", action="store_true", help="send the request")
     parser.add_argument(
@@ -739,6 +736,8 @@ def main(argv: Sequence[str] | None = None, policy: Policy = _DEFAULT_POLICY) ->
         with redirect_stderr(sys.stderr or io.StringIO()):  # With none, argparse would use stdout.
             text, status = _command(argv, policy)
         return status if _write(sys.stdout, text + "\n") else 1
+    except KeyboardInterrupt:  # Before or after the run, so there is no report to give.
+        return 130
     finally:
         for stream in (sys.stdout, sys.stderr):
             if stream and not _write(stream, ""):

@@ -36,6 +36,7 @@ HERE = Path(__file__).parent
 HOST, PATH = "api.github.com", "/repos/"
 REPOSITORY = min(tool.ALLOWED_REPOSITORIES)
 PAYLOAD = {"repository": REPOSITORY}
+STRANGER = {"repository": "stranger/not-on-the-allowlist"}
 SOURCE_URL = f"https://{HOST}{PATH}{REPOSITORY}"
 BRANCH = "SYNTHETIC-not-a-real-branch"
 ANSWER = {**PAYLOAD, "default_branch": BRANCH, "source_url": SOURCE_URL}
@@ -286,7 +287,7 @@ class AuthorityLivesInCode(OfflineTest):
     def test_refused_input_gets_its_code_and_sends_nothing(self):
         shapes = (None, 7, [], {}, "", "{" + FOREIGN, "[" * 100_000, "9" * 5000, [REPOSITORY])
         shapes += (PAYLOAD | {"url": FOREIGN}, json.dumps(json.dumps(PAYLOAD)), {1: REPOSITORY})
-        names = (FOREIGN, "", None, [REPOSITORY], {}, REPOSITORY.swapcase(), f" {REPOSITORY}")
+        names = (FOREIGN, "", None, [REPOSITORY], {}, f" {REPOSITORY}")
         names += (f"{REPOSITORY}\n", f"{REPOSITORY}/../x", f"https://github.com/{REPOSITORY}")
         for name, arguments, error in (
             *((name, PAYLOAD, "UNKNOWN_TOOL") for name in (FOREIGN, "~", None, [])),
@@ -296,6 +297,10 @@ class AuthorityLivesInCode(OfflineTest):
             with self.subTest(name=name, arguments=str(arguments)[:50]), World() as world:
                 self.expect(world.call(arguments, name), error, attempts=0)
                 self.assertEqual(world.addresses, [])
+
+    def test_a_model_must_match_the_letter_case_too(self):
+        with World(allowed=["a/b"]) as world:
+            self.expect(world.call({"repository": "A/b"}), "REPOSITORY_NOT_ALLOWED")
 
     def test_arguments_over_the_size_limit_are_not_parsed(self):
         text = json.dumps(PAYLOAD)
@@ -320,8 +325,8 @@ class AuthorityLivesInCode(OfflineTest):
 
     def test_editing_the_schema_widens_nothing(self):
         with World() as world:
-            world.dispatcher.schema["properties"]["repository"]["enum"].append("x/y")
-            self.expect(world.call({"repository": "x/y"}), "REPOSITORY_NOT_ALLOWED")
+            world.dispatcher.schema["properties"]["repository"]["enum"].extend(STRANGER.values())
+            self.expect(world.call(STRANGER), "REPOSITORY_NOT_ALLOWED")
 
     def test_a_policy_cannot_be_changed(self):
         names = {"a/b"}
@@ -961,6 +966,10 @@ class TheCommand(OfflineTest):
             with self.subTest(stream), redirect_stdout(stream):
                 self.assertEqual(tool.main([REPOSITORY]), 1)
 
+    def test_an_interrupt_while_the_report_is_written_leaves_no_traceback(self):
+        with redirect_stdout(mock.Mock(**{"write.side_effect": [KeyboardInterrupt, 0]})):
+            self.assertEqual(tool.main([REPOSITORY]), 130)
+
     def test_a_broken_pipe_is_not_reported_again_as_python_exits(self):
         reader, writer = os.pipe()
         os.close(reader)
@@ -1033,7 +1042,6 @@ def demo():
     print("Everything here is synthetic: scripted replies and a simulated clock, played")
     print("through the real code. Nothing is sent. Ids, dates and URLs are left out.")
     slow = Peer(drip(reply(200, {"Content-Length": 9999}), b" "))
-    stranger = {"repository": "someone/else"}
     for title, server, peers, calls, why in (
         ("An answer", "200, with the repository's metadata", [reply()], [PAYLOAD],
          "A reply is believed only if it is about this very repository."),
@@ -1045,7 +1053,7 @@ def demo():
          "To follow it would let a reply choose what is read."),
         ("A dripping server", "200, then one byte a second", [slow], [PAYLOAD],
          "A socket timeout restarts with every byte. The deadline does not."),
-        ("A refused input", "hears nothing", [], [stranger],
+        ("A refused input", "hears nothing", [], [STRANGER],
          "The allowlist is code, so no prompt can talk its way past it."),
     ):  # fmt: skip
         print(f"\n{f'-- {title} ':-<80}")
