@@ -100,7 +100,7 @@ class Policy:
             ("retry_delay", retry_delay, {int, float}, 0, _DAY),
             ("io_timeout", io_timeout, {int, float}, math.ulp(0), _DAY),
             ("deadline", deadline, {int, float}, math.ulp(0), sys.float_info.max),
-            ("max_bytes", max_bytes, {int}, 1, 2**30),
+            ("max_bytes", max_bytes, {int}, 1, math.inf),
         ):
             if not (type(value) in types and least <= value <= most):
                 raise ValueError(f"{name} cannot be {value!r}")
@@ -391,11 +391,13 @@ class _Response(HTTPResponse):
     def read(self, amt: int) -> bytes:  # type: ignore[override]
         # http.client lets the stream end early in silence. Only an unframed body may end that way.
         unframed = not self.wire.ended and self.length is None and not self.chunked
-        self.wire.room += 2 * amt  # The body, and as much again for the framing of its chunks.
-        body = super().read(amt)
+        self.wire.room += 6 * amt  # In chunks of one byte, a body takes six times its size.
+        body = bytearray()  # In pieces: one large read would keep every small chunk as an object.
+        while len(body) < amt and (piece := super().read(min(amt - len(body), 16_384))):
+            body += piece
         if self.wire.ended and not unframed:
             raise IncompleteRead(b"")
-        return body
+        return bytes(body)
 
 
 class _Wire(io.RawIOBase):

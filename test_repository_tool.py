@@ -74,7 +74,7 @@ def reply(status=200, headers=None, body=None):
 
 def in_chunks(body, size=50):
     pieces = [body[start : start + size] for start in range(0, len(body), size)]
-    return b"".join(b"%04x\r\n%s\r\n" % (len(piece), piece) for piece in pieces)
+    return b"".join(b"%x\r\n%s\r\n" % (len(piece), piece) for piece in pieces)
 
 
 def chunked(body, size=50):
@@ -346,7 +346,7 @@ class AuthorityLivesInCode(OfflineTest):
             "retry_delay": (*never, 86_401),
             "io_timeout": (*never, 0, 86_401),
             "deadline": (*never, 0, math.inf, 10**400),
-            "max_bytes": (*never, 0, 1.0, 2**30 + 1),
+            "max_bytes": (*never, 0, 1.0),
         }.items():
             for value in values:
                 with self.subTest(name=name, value=value), self.assertRaisesRegex(ValueError, name):
@@ -534,12 +534,15 @@ class EverythingIsBounded(OfflineTest):
                 self.expect(play(framed(metadata().ljust(LIMIT))))
                 self.expect(play(framed(metadata().ljust(LIMIT + 1))), "RESPONSE_TOO_LARGE")
 
+    def test_a_body_may_come_in_chunks_of_one_byte(self):
+        self.expect(play(chunked(metadata().ljust(150_000), 1), max_bytes=150_000))
+
     def test_an_endless_reply_is_dropped_early(self):
         block = b" " * 60_000
         for label, first, piece, most in (
             ("body", reply(200, {"Content-Length": None}), block, LIMIT + 9999),
-            ("chunk of size -1", CHUNKED_HEAD + b"-1\r\n", block, 3 * LIMIT),
-            ("chunk extensions", CHUNKED_HEAD, b"1;" + block + b"\r\n \r\n", 3 * LIMIT),
+            ("chunk of size -1", CHUNKED_HEAD + b"-1\r\n", block, 7 * LIMIT),
+            ("chunk extensions", CHUNKED_HEAD, b"1;" + block + b"\r\n \r\n", 7 * LIMIT),
             ("headers", b"HTTP/1.1 200 OK\r\n", b"X:" + block + b"\r\n", LIMIT),
         ):
             with self.subTest(label), World(Peer(drip(first, piece, 0))) as world:
@@ -696,7 +699,11 @@ class FailsClosed(OfflineTest):
             tool.validate_response(payload, "a/k")
 
     def test_a_reply_cut_at_any_byte_is_never_an_answer(self):
-        for whole in (reply(body=metadata() + b"   "), chunked(metadata() + b"   ")):
+        spaces = b"03\r\n   \r\n0\r\n\r\n"  # Cut after its first 0, this looks like the last chunk.
+        for whole in (
+            reply(body=metadata() + b"   "),
+            CHUNKED_HEAD + in_chunks(metadata()) + spaces,
+        ):
             with World(*(whole[:size] for size in range(len(whole))), max_attempts=1) as world:
                 for size in range(len(whole)):
                     with self.subTest(whole[:size]):
