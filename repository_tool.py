@@ -56,7 +56,7 @@ _HEADERS = {
 }
 _MEDIA_TYPES = {"application/json", "application/vnd.github+json"}
 _ENTRY = r"[A-Za-z0-9_-]{1,39}/(?!\.\.?$)[A-Za-z0-9._-]{1,100}"  # Safe to put in a URL as it is.
-_PASTED_EXTRAS = r"^(https://)?github\.com/|(\.git)?/?$"
+_PASTED_EXTRAS = r"^(https://)?github\.com/|(\.git)?/?$"  # What people paste around a name.
 _QUOTA_LEFT, _QUOTA_RESET = "x-ratelimit-remaining", "x-ratelimit-reset"
 _UNKNOWN_WAIT = 60  # GitHub asks for at least a minute when a limit names no wait.
 
@@ -95,11 +95,12 @@ class Policy:
             if not (isinstance(entry, str) and re.fullmatch(_ENTRY, entry)):
                 raise ValueError(f"allowed must hold names of the form owner/name, not {entry!r}")
         vars(self)["allowed"] = frozenset(entries)
+        above_zero = math.ulp(0)
         for name, value, types, least, most in (
             ("max_attempts", max_attempts, {int}, 1, math.inf),
             ("retry_delay", retry_delay, {int, float}, 0, _DAY),
-            ("io_timeout", io_timeout, {int, float}, math.ulp(0), _DAY),
-            ("deadline", deadline, {int, float}, math.ulp(0), sys.float_info.max),
+            ("io_timeout", io_timeout, {int, float}, above_zero, _DAY),
+            ("deadline", deadline, {int, float}, above_zero, sys.float_info.max),
             ("max_bytes", max_bytes, {int}, 1, math.inf),
         ):
             if not (type(value) in types and least <= value <= most):
@@ -272,11 +273,11 @@ class _Reply:
     body = b""
     fault: str | None = None
 
-    def all(self, name: str) -> list[str]:
+    def header_values(self, name: str) -> list[str]:
         return [value.strip() for key, value in self.headers if key.lower() == name]
 
-    def first(self, name: str) -> str:
-        return next(iter(self.all(name)), "")
+    def header(self, name: str) -> str:
+        return next(iter(self.header_values(name)), "")
 
 
 def _fetch(url: str, budget: _Budget, reply: _Reply) -> None:
@@ -293,7 +294,7 @@ def _fetch(url: str, budget: _Budget, reply: _Reply) -> None:
             reply.status, reply.headers = response.status, list(response.headers.items())
             if reply.status == 200:
                 reply.body = response.read(budget.policy.max_bytes + 1)
-    except Exception as error:  # Far more than URLError gets out of urllib, quoting the peer.
+    except Exception as error:  # urllib raises far more than URLError, and quotes the peer.
         match error.reason if isinstance(error, URLError) else error:
             case ToolStop() as stop:
                 reply.fault = str(stop)
@@ -326,8 +327,8 @@ class _Handler(HTTPSHandler):
 
 
 @cache
-def _tls_context(_roots: ssl.DefaultVerifyPaths) -> ssl.SSLContext:
-    """Load the roots, which is slow, once for each place that they are set to come from."""
+def _tls_context(_cache_key: ssl.DefaultVerifyPaths) -> ssl.SSLContext:
+    """Load the roots once, as that is slow, and again only if their paths have changed."""
     # Verifies as ssl.create_default_context does, but that writes secrets to SSLKEYLOGFILE.
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.verify_flags |= ssl.VERIFY_X509_STRICT | ssl.VERIFY_X509_PARTIAL_CHAIN
@@ -434,7 +435,7 @@ def _judge(reply: _Reply, repository: str, max_bytes: int) -> str:
         raise ToolStop(_STATUS_STOPS.get(reply.status, otherwise))
     if reply.fault:
         raise ToolStop(reply.fault)
-    if reply.first("content-type").partition(";")[0].strip().lower() not in _MEDIA_TYPES:
+    if reply.header("content-type").partition(";")[0].strip().lower() not in _MEDIA_TYPES:
         raise ToolStop("CONTENT_TYPE")
     if len(reply.body) > max_bytes:
         raise ToolStop("RESPONSE_TOO_LARGE")
@@ -462,22 +463,22 @@ def validate_response(payload: object, repository: str) -> str:
 
 def _named_wait(reply: _Reply, local_time: float) -> int:
     """Return the longest wait that reply names, in whole seconds, or 0 if it names none."""
-    now = _http_date(reply.first("date")) or local_time  # The local clock may have drifted.
+    now = _http_date(reply.header("date")) or local_time  # The local clock may have drifted.
 
     def until(moment: float | None) -> float:
         return _UNKNOWN_WAIT if moment is None else moment - now
 
-    waits = [
-        until(_http_date(text)) if (seconds := _number(text)) is None else seconds
-        for text in reply.all("retry-after")
-    ]
+    waits = []
+    for text in reply.header_values("retry-after"):
+        seconds = _number(text)
+        waits.append(until(_http_date(text)) if seconds is None else seconds)
     if _quota_left(reply) == 0:
-        waits.append(until(_number(reply.first(_QUOTA_RESET))))
+        waits.append(until(_number(reply.header(_QUOTA_RESET))))
     return math.ceil(min(max(1, *waits), _DAY)) if waits else 0
 
 
 def _quota_left(reply: _Reply) -> int | None:
-    text = reply.first(_QUOTA_LEFT)
+    text = reply.header(_QUOTA_LEFT)
     return int(text) if re.fullmatch(r"[0-9]{1,9}", text) else None
 
 
