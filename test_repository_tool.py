@@ -154,7 +154,9 @@ class World(ExitStack):
         self.env = {"no_proxy": "*"} | (env or {})  # With no variable, macOS asks the system.
         self.policy = tool.Policy(**settings)
         self.addresses, self.sockets, self.requests, self.log = [], [], [], []
-        self.now, self.timer_error, self.bytes_read = 1000.0, 0, 0
+        self.now, self.bytes_read = 3.0, 0
+        self.timer_error = 0  # Seconds by which a timeout fires early.
+        self.lateness = 0  # Seconds past the deadline that are not the tool's doing.
         self.reachable = True  # So far, every attempt should have got as far as its request.
 
     def __enter__(self):
@@ -216,7 +218,7 @@ class World(ExitStack):
         for tls, request in self.requests:
             assert tls and tls[1] == HOST and request.startswith(f"GET {PATH}"), request
         check_report(report)
-        check_trail(log, report, self.policy, self.reachable)
+        check_trail(log, report, self)
         return report
 
 
@@ -232,6 +234,7 @@ def check_report(report):
         keys |= {"default_branch", "retrieved_at_utc"}
         age = datetime.now(UTC) - datetime.fromisoformat(report["retrieved_at_utc"])
         assert report["status"] == "ok" and abs(age.total_seconds()) < 60, report
+        assert re.fullmatch(r"[-\d]{10}T[:\d]{8}\+00:00", report["retrieved_at_utc"]), report
     if error not in FIX_INPUT:
         keys |= {"repository", "source_url"}
         assert report["source_url"] == f"https://{HOST}{PATH}{report['repository']}", report
@@ -240,9 +243,10 @@ def check_report(report):
     assert report.get("retry_after_seconds", 1) in range(1, 86_401), report
 
 
-def check_trail(log, report, policy, reachable):
+def check_trail(log, report, world):
     """The log has the run's events and, in their true order among them, a GET for each request."""
-    attempt = " TOOL_ATTEMPT GET" if reachable else " TOOL_ATTEMPT( GET)?"
+    policy = world.policy
+    attempt = " TOOL_ATTEMPT GET" if world.reachable else " TOOL_ATTEMPT( GET)?"
     ending = f"({attempt})? STOP" if "error" in report else f"{attempt} TOOL_SUCCESS"
     assert re.fullmatch(f"START({attempt} RETRY)*{ending}", " ".join(e["event"] for e in log)), log
     events = [event for event in log if event["event"] != "GET"]
@@ -250,12 +254,14 @@ def check_trail(log, report, policy, reachable):
         assert None not in event.values(), event
         assert all(event.get(key) == report.get(key) for key in ("execution_id", "call_id")), event
     times = [event["elapsed_ms"] for event in events]
-    assert times == sorted(times) and times[-1] <= round(policy.deadline * 1000), times
+    assert times == sorted(times) and times[-1] <= (policy.deadline + world.lateness) * 1000, times
     attempts = [event for event in events if event["event"] == "TOOL_ATTEMPT"]
     assert len(attempts) == report["attempts"] <= policy.max_attempts, log
     for number, event in enumerate(attempts, 1):
         assert (event["attempt"], event["attempts_left"]) == (number, policy.max_attempts - number)
-        assert abs(event["seconds_left"] + event["elapsed_ms"] / 1000 - policy.deadline) < 0.002
+        assert event["seconds_left"] == max(
+            round(policy.deadline - event["elapsed_ms"] / 1000, 3), 0
+        )
     if "error" in report:
         for key in ("error", "http_status", "retry_after_seconds"):
             assert events[-1].get(key) == report.get(key), (events[-1], report)
@@ -273,6 +279,8 @@ class OfflineTest(unittest.TestCase):
     def setUp(self):
         lookup = self.enterContext(mock.patch("socket.getaddrinfo", side_effect=OSError))
         self.addCleanup(lookup.assert_not_called)  # Whatever would reach a real host fails.
+        crash = self.enterContext(mock.patch("threading.excepthook"))
+        self.addCleanup(crash.assert_not_called)  # So does a traceback from a thread.
 
     def expect(self, report, error=None, **fields):
         """Assert this stop, or else the answer, with these fields. None means absent."""
@@ -297,6 +305,11 @@ class AuthorityLivesInCode(OfflineTest):
             with self.subTest(name=name, arguments=str(arguments)[:50]), World() as world:
                 self.expect(world.call(arguments, name), error, attempts=0)
                 self.assertEqual(world.addresses, [])
+
+    def test_a_call_is_taken_as_an_sdk_parses_it(self):
+        name, arguments = json.loads(json.dumps([tool.TOOL_NAME, PAYLOAD]))
+        with World(reply()) as world:
+            self.expect(world.call(arguments, name))
 
     def test_a_model_must_match_the_letter_case_too(self):
         with World(allowed=["a/b"]) as world:
@@ -341,7 +354,7 @@ class AuthorityLivesInCode(OfflineTest):
         entries += ("https://github.com/a/b", "a" * 40 + "/b", "a/" + "b" * 101)
         never = (-1, math.nan, "1", None, True)
         for name, values in {
-            "allowed": ("a/b", "", [], *([entry] for entry in entries)),
+            "allowed": ("", [], *([entry] for entry in entries)),
             "max_attempts": (*never, 0, 1.0),
             "retry_delay": (*never, 86_401),
             "io_timeout": (*never, 0, 86_401),
@@ -351,6 +364,9 @@ class AuthorityLivesInCode(OfflineTest):
             for value in values:
                 with self.subTest(name=name, value=value), self.assertRaisesRegex(ValueError, name):
                     tool.Policy(**{name: value})
+
+    def test_one_name_is_not_taken_for_a_collection_of_letters(self):
+        self.assertRaisesRegex(ValueError, "collection", tool.Policy, allowed="a/b")
 
     def test_a_policy_may_go_to_the_edge_of_each_limit(self):
         names = frozenset({"a" * 39 + "/" + "b" * 100, "a_-9/.github", "a/..b"})
@@ -413,7 +429,7 @@ class OneFixedRequest(OfflineTest):
         context, _ = world.requests[0][0]
         strict = ssl.VERIFY_X509_STRICT | ssl.VERIFY_X509_PARTIAL_CHAIN
         self.assertEqual((context.verify_mode, context.check_hostname), (ssl.CERT_REQUIRED, True))
-        self.assertIn(strict, context.verify_flags)
+        self.assertEqual(context.verify_flags, strict | ssl.VERIFY_X509_TRUSTED_FIRST)
         self.assertEqual(os.listdir(folder), ["roots.pem"])
 
     def test_an_untrusted_certificate_is_not_tried_again_and_names_the_remedies(self):
@@ -472,7 +488,7 @@ class EverythingIsBounded(OfflineTest):
         for label, peers in {
             "connect": [Peer(connect=[SILENCE])],
             "tunnel": [Peer(connect=[2], tunnel=drip(OPEN_HEAD, b"a"))],
-            "handshake": [Peer(connect=[2], handshake=[SILENCE])],
+            "handshake": [Peer(tunnel=[2, *Peer.tunnel], handshake=[SILENCE])],
             "first byte": [Peer([SILENCE], handshake=[2])],
             "interim replies": [Peer(drip(0, b"HTTP/1.1 100 Continue\r\n\r\n"))],
             "headers": [Peer(drip(OPEN_HEAD, b"a"))],
@@ -491,6 +507,13 @@ class EverythingIsBounded(OfflineTest):
                 world.timer_error = early
                 self.expect(world.call(), error)
 
+    def test_a_refusal_just_before_the_deadline_is_not_a_timeout(self):
+        self.expect(play(Peer(connect=[6.99, ConnectionRefusedError()]), deadline=7), NETWORK)
+
+    def test_the_attempts_end_however_many_are_allowed(self):
+        report = play(*[b""] * 300, reply(), max_attempts=300, retry_delay=0.001)
+        self.expect(report, NETWORK, attempts=300)
+
     def test_a_pause_that_does_not_fit_is_not_begun(self):
         for delay in (5, 6):
             with self.subTest(delay), World(reply(503), deadline=5, retry_delay=delay) as world:
@@ -500,12 +523,14 @@ class EverythingIsBounded(OfflineTest):
     def test_a_slow_listener_shortens_the_pause_and_nothing_is_sent_late(self):
         def listen(event):
             world.log.append(event)
-            world.sleep(19.75 if event["event"] == "RETRY" else 0)
+            world.sleep(delay if event["event"] == "RETRY" else 0)
 
-        with World(reply(503), reply()) as world:
-            world.dispatcher, world.reachable = tool.Dispatcher(on_event=listen), False
-            self.expect(world.call(), "DEADLINE_EXCEEDED")
-        self.assertEqual(len(world.addresses), 1)
+        for delay in (19.75, 20.25):
+            with self.subTest(delay), World(reply(503), reply()) as world:
+                world.dispatcher = tool.Dispatcher(on_event=listen)
+                world.reachable, world.lateness = False, max(delay - 20, 0)
+                self.expect(world.call(), "DEADLINE_EXCEEDED")
+                self.assertEqual(len(world.addresses), 1)
 
     def test_a_hung_lookup_is_abandoned_and_its_socket_closed_unused(self):
         released, threads = threading.Event(), []
@@ -533,6 +558,12 @@ class EverythingIsBounded(OfflineTest):
             with self.subTest(label):
                 self.expect(play(framed(metadata().ljust(LIMIT))))
                 self.expect(play(framed(metadata().ljust(LIMIT + 1))), "RESPONSE_TOO_LARGE")
+
+    def test_one_byte_over_the_limit_is_enough_to_stop_reading(self):
+        body = b" " * 20_002
+        for start in (reply(200, {"Content-Length": None}, body), CHUNKED_HEAD + in_chunks(body)):
+            with self.subTest(start[:200]):
+                self.expect(play(Peer([start, SILENCE]), max_bytes=20_001), "RESPONSE_TOO_LARGE")
 
     def test_a_body_may_come_in_chunks_of_one_byte(self):
         self.expect(play(chunked(metadata().ljust(150_000), 1), max_bytes=150_000))
@@ -651,9 +682,9 @@ class WaitsAreHonoured(OfflineTest):
     def test_repository_report_remembers_nothing(self):
         with World(reply(200, spent_quota(300)), reply()) as world:
             for seconds in (300, None):
-                report = tool.repository_report(PAYLOAD, on_event=(log := world.log).append)
-                self.expect(world.check(report, log), retry_after_seconds=seconds)
-                log.clear()
+                report = tool.repository_report(payload=PAYLOAD, on_event=world.log.append)
+                self.expect(world.check(report, world.log), retry_after_seconds=seconds)
+                world.log.clear()
 
 
 class FailsClosed(OfflineTest):
@@ -954,6 +985,8 @@ class TheCommand(OfflineTest):
         text = run_main("--help")[1]
         for words in (*tool.ALLOWED_REPOSITORIES, f"{REPOSITORY} --live-read", "exit status"):
             self.assertIn(words, text)
+        for words in ("stdout", "web address", "JSON Schema", "send", "SECONDS", "default: 20"):
+            self.assertIn(words, " ".join(text.split()))
 
     def test_an_unusable_stderr_loses_the_events_and_nothing_else(self):
         for stream in unusable_streams():
