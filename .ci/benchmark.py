@@ -15,9 +15,11 @@ from stand_in import BRANCH, answer, drip, head, send, serve, silence
 from repository_tool import MAX_BYTES
 
 SIZES = {"7 KB": 7000, "256 KiB": MAX_BYTES}
-ONE_LINERS = {
-    "urllib": "import json; from urllib.request import urlopen;"
-    f"print(json.load(urlopen({URL!r}))['default_branch'])",
+BARE_URLLIB = (
+    "import json; from urllib.request import urlopen;"
+    f"print(json.load(urlopen({URL!r}))['default_branch'])"
+)
+LIBRARIES = {
     "PyGithub": "import github; print(github.Github().get_repo('psf/requests').default_branch)",
     # .json() spares githubkit its slow model classes, so this is its best case.
     "githubkit": "import githubkit; client = githubkit.GitHub();"
@@ -71,8 +73,8 @@ def cold_starts(commands: Path, count: int) -> None:
     rivals = {
         "installed": [commands / "repository-tool", *arguments],
         "script": [commands / "python", ROOT / "repository_tool.py", *arguments],
-        **{name: [sys.executable, "-c", code] for name, code in ONE_LINERS.items()},
-        "urllib": [commands / "python", "-c", ONE_LINERS["urllib"]],
+        **{name: [sys.executable, "-c", code] for name, code in LIBRARIES.items()},
+        "urllib": [commands / "python", "-c", BARE_URLLIB],
     }
     for label, size in SIZES.items():
         print(f"Cold start, {label} body, medians of {count}")
@@ -80,7 +82,7 @@ def cold_starts(commands: Path, count: int) -> None:
             times = medians({name: partial(read, each) for name, each in rivals.items()}, count)
         for name in ("installed", "script"):
             ratio(times, name, "urllib")
-        for name in ("PyGithub", "githubkit"):
+        for name in LIBRARIES:
             ratio(times, name, "installed")
 
 
@@ -91,8 +93,13 @@ def warm_calls(commands: Path, count: int) -> None:
             times = probe(commands, env, "warm", count)
         for name in ("repository_report", "Dispatcher.call"):
             ratio(times, name, "urllib")
+
+
+def refusals(commands: Path, count: int) -> None:
     print("Refusal of arguments ten times the size limit")
-    for name, milliseconds in probe(commands, env, "refusal", count).items():
+    with serve(silence) as env:
+        times = probe(commands, env, "refusal", count)
+    for name, milliseconds in times.items():
         row(f"as {name}", f"{milliseconds:.3f} ms")
 
 
@@ -123,6 +130,7 @@ if __name__ == "__main__":
     for measure, full in (
         (cold_starts, 60),
         (warm_calls, 1000),
+        (refusals, 1000),
         (deadlines, 100),
         (memory, 10_000),
     ):
